@@ -55,12 +55,13 @@ def _windows(model: str, count: int, length: int) -> list[tuple[list[int], None]
 
 
 def meltome(folder: Path, rounds: int) -> None:
-    """Five of the fifty batches that length grouping makes, evenly spaced. The others get them shuffled."""
+    """A tenth of the fifty batches that Trainer groups at a time, spread evenly over their lengths."""
     ordered = sorted(_proteins("meltome", 8 * GROUPED_TOGETHER), key=lambda row: -len(row[0]))
+    costs = _race(folder, rounds, ESM, ordered[5::10], 8, "loop", "trainer")
+    show_ratio("ESM2-8M on Meltome, against Trainer", *costs)
     rows = [row for batch in range(5, GROUPED_TOGETHER, 10) for row in ordered[8 * batch : 8 * batch + 8]]
-    ours, default, grouped = _race(folder, rounds, ESM, rows, 8, "loop", "trainer", "trainer grouped")
-    show_ratio("ESM2-8M on Meltome, against Trainer", ours, default)
-    show_ratio("ESM2-8M on Meltome, against Trainer with length grouping", ours, grouped)
+    costs = _race(folder, rounds, ESM, rows, 8, "loop", "trainer grouped")
+    show_ratio("ESM2-8M on Meltome, against Trainer with length grouping", *costs)
 
 
 def stability(folder: Path, rounds: int) -> None:

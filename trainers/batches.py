@@ -87,19 +87,20 @@ def group_by_length(
     max_rows: int | None,
     *,
     budget: int | None = None,
-    pad: bool = True,
+    spare_padding: float | None = None,
     rows: Sequence[int] | None = None,
 ) -> list[list[int]]:
     """Indices of each micro-batch, longest first. `max_rows` replaces the token budget.
 
-    An entry is one row, or as many as `rows` says.
+    An entry is one row, or as many as `rows` says. More padding than `spare_padding` starts another pass.
     """
+    spare_padding = _PASS_COST[device.type] if spare_padding is None else spare_padding
     rows = rows or [1] * len(lengths)
     groups: list[list[int]] = []
     width, room, rows_ahead = 0, 0, sum(rows)
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         padding_ahead = (width - lengths[index]) * min(room, rows_ahead)
-        if room < rows[index] or padding_ahead > (_PASS_COST[device.type] if pad else 0):
+        if room < rows[index] or padding_ahead > spare_padding:
             width = lengths[index]
             room = max_rows or (budget or TOKEN_BUDGET[device.type]) // width
             groups.append([])

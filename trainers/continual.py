@@ -14,7 +14,7 @@ from trainers.history import History
 from trainers.inference import predict_examples
 from trainers.learner import Learner
 from trainers.loop import train_stage
-from trainers.methods.base import Method
+from trainers.methods.base import Method, check_carried
 from trainers.models.layers import LayerOptions
 from trainers.models.manifest import HeadSpec, find_head, renamed
 from trainers.objectives.supervised import Joint, head_objective
@@ -73,6 +73,7 @@ def train_sequence(
     """Trains `learner` in place on each assay in turn, as one run of a continual study does."""
     if known := [spec.name for spec in learner.head_specs if spec.name in assays]:
         raise InputError(f"This model already has a head for '{known[0]}'. Give the new task another name.")
+    check_carried(methods, {method.name: method.state_dict() for method in methods})
     named, histories = list(assays.items()), []
     for end in range(1, len(named) + 1):
         lesson = next_lesson(learner, dict(named[:end]), seed)

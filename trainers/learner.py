@@ -1,6 +1,7 @@
 """The model that is trained: a pretrained network, and a head for each task that it has met."""
 
 import copy
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ from trainers.models.loading import (
     quiet_transformers,
 )
 from trainers.models.manifest import HEADS, HeadSpec, read_manifest, write_manifest
-from trainers.models.packed import can_pack, packed_states
+from trainers.models.packed import can_pack, cpu_states, gpu_states, packs_on_cpu, padded_again
 from trainers.models.source import model_files
 from trainers.settings import MicroBatchSize, Precision, TrainOptions
 from trainers.sharding import Pieces, Sharding, laid_out_like, whole
@@ -139,6 +140,7 @@ class Learner(nn.Module):
             )
         lengths = [len(example.tokens) for example in examples]
         bundled = bundles(lengths, together)
+        spare_padding = math.inf if packs_on_cpu(self.network.base_model) else None if self._can_pad else 0
 
         def passes(worker: int) -> list[list[list[int]]]:
             own = workers.share(bundled, worker)
@@ -147,7 +149,7 @@ class Learner(nn.Module):
                 self.device,
                 None if size == "auto" else size,
                 budget=self.token_budget,
-                pad=self._can_pad,
+                spare_padding=spare_padding,
                 rows=list(map(len, own)),
             )
             return [[own[index] for index in group] for group in groups]
@@ -247,13 +249,19 @@ class Learner(nn.Module):
         with ExitStack() as hooks:
             if flash and can_pack(config) and not blocks:
                 with fused_attention(config):
-                    return Forward(self, batch, packed_states(trunk, batch, self._graphs), kept)
+                    return Forward(self, batch, gpu_states(trunk, batch, self._graphs), kept)
             if flash and self.causal:
                 hooks.enter_context(fused_attention(config))
                 mask = batch.mask  # It is not read, but without one GPT-2 waits to look for padding.
             for block in blocks:
                 hooks.enter_context(self.blocks[block].register_forward_hook(partial(keep, block)))
-            if not (all_tokens or blocks or self.causal or self._recomputed or self.compiled):
+            first_only = not (all_tokens or blocks or self.causal or self._recomputed or self.compiled)
+            if packs_on_cpu(trunk):
+                states = cpu_states(trunk, batch, first_only=first_only)
+                return Forward(
+                    self, batch, states, {at: padded_again(own, batch) for at, own in kept.items()}
+                )
+            if first_only:
                 hooks.enter_context(first_position_only(trunk))
             output = trunk(input_ids=batch.tokens, attention_mask=mask, **options)
         return Forward(self, batch, output.last_hidden_state, kept)

@@ -27,8 +27,8 @@ _TRIALS, _BEST, _REPORT, _CHOSEN = "trials.csv", "best.yaml", "report.html", "ch
 
 def run_sweep(file: StudyFile, workspace: Workspace, address: str | None) -> None:
     space, address = Space(file, workspace), cluster_address(address)
-    study, sweep, probes = space.study, space.sweep, space.probe()
-    origin, folder = probes[0][1], workspace.study_folder(study.name) / "sweep"
+    study, sweep, origin = space.study, space.sweep, space.origin
+    folder = workspace.study_folder(study.name) / "sweep"
     runs = min(sweep.count, sweep.parallel or sweep.count) * len(origin.plan.runs)
     check_fitness(address, study.resources, workspace, runs)
     needs = Needs(folder, str(study.model))
@@ -40,23 +40,25 @@ def run_sweep(file: StudyFile, workspace: Workspace, address: str | None) -> Non
 
         claim([step.key for step in origin.plan.preparation])
         prepared = prepare(origin.plan, workspace)
-        space.check_against_model(probes)
+        space.check_against_model()
         if sweep.asha and not origin.scoring.stopping_points(origin.scored):
             prepared.warnings.append("sweep.asha stops nothing here: a trial is first scored at its end.")
         prepared.show()
         tracker = Tracker(workspace, study.name, sweep=True)
         with tracked(tracker):
             with Driver(tracker, address, study.resources, runs) as driver:
-                trials = Trials(space, probes, driver, claim)
+                trials = Trials(space, driver, claim)
                 trials.complete()
                 searched = Searched(
                     sweep.arm, trials.all, space.scales, trials.objective, origin.scoring.tradeoff()
                 )
-                for stale in (_BEST, _REPORT, _CHOSEN):
-                    (folder / stale).remove()
                 write_csv(trials_table(searched), folder / _TRIALS)
                 failures = [f"No trial finished. {folder / _TRIALS} says why."]
+                if (folder / _BEST).exists():
+                    failures.append(f"{_BEST} and the reports beside it are those of an earlier search.")
                 for chosen in searched.ranking[:1]:
+                    for stale in (_REPORT, _CHOSEN):
+                        (folder / stale).remove()
                     (folder / _BEST).write_bytes(study_text(space.study_at(chosen.settings)).encode())
                     best = space.candidate(chosen.settings)
                     claim(best.whole.keys)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from analysis.sweep.findings import Tradeoff
 from analysis.sweep.trials import Score
 from orchestrator.execution.jobs import Ledger
-from orchestrator.steps import Plan, Run, Step
+from orchestrator.steps import Run, Step
 from orchestrator.study.schema import Study
 from orchestrator.workspace import Workspace
 from trainers.errors import InputError, choices
@@ -50,9 +50,8 @@ class Scoring(Generic[S]):
     def of_run(self, run: Run, ledger: Ledger) -> dict[str, float]:
         raise NotImplementedError
 
-    def held_out(self, plan: Plan, workspace: Workspace) -> dict[str, Any]:
-        """By prepared source, its valid and test rows, where settings other than a `split` can move them."""
-        return {}
+    def held_out(self, prepared: Step, workspace: Workspace) -> Any:
+        """The valid and test rows that a step chose, where settings other than a `split` can move them."""
 
     def check_stopping(self) -> None:
         """Refuses an objective that cannot judge a trial part of the way."""

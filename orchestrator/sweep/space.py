@@ -81,7 +81,9 @@ class Space:
         for first, second in itertools.permutations(self._paths, 2):
             if self._paths[first] == self._paths[second][: len(self._paths[first])]:
                 raise InputError(f"sweep.space: '{first}' and '{second}' set the same key. Remove one.")
-        self.origin = {key: dimension.extremes[0] for key, dimension in self.sweep.space.items()}
+        self._start = {key: dimension.extremes[0] for key, dimension in self.sweep.space.items()}
+        self.origin = self.candidate(self._start)
+        self._probes = self._probe()
 
     def _path(self, key: str, arm: str) -> list[str]:
         """A key starts at the arm if arms have such a key, and else at the study."""
@@ -139,14 +141,13 @@ class Space:
         for values in itertools.product(*extremes) if few else sample:
             yield dict(zip(self.sweep.space, values, strict=True))
 
-    def probe(self) -> list[tuple[Settings, Candidate]]:
+    def _probe(self) -> list[tuple[Settings, Candidate]]:
         """Plans the study at the origin, along each setting and in the corners. Raises InputError."""
-        origin = self.candidate(self.origin)
         if self.sweep.asha:
-            origin.scoring.check_stopping()
-        found: list[tuple[Settings, Candidate]] = [(self.origin, origin)]
+            self.origin.scoring.check_stopping()
+        found: list[tuple[Settings, Candidate]] = [(self._start, self.origin)]
         for key, dimension in self.sweep.space.items():
-            along = [{**self.origin, key: value} for value in [*dimension.extremes[1:], *_inside(dimension)]]
+            along = [{**self._start, key: value} for value in [*dimension.extremes[1:], *_inside(dimension)]]
             found += [(settings, self.candidate(settings)) for settings in along]
         found += [(settings, self.candidate(settings)) for settings in self._corners()]
         for key, dimension in self.sweep.space.items():
@@ -165,10 +166,10 @@ class Space:
                 return True
         return False
 
-    def check_against_model(self, probes: list[tuple[Settings, Candidate]]) -> None:
+    def check_against_model(self) -> None:
         """With what has been prepared so far. A trial that needs other preparation is checked in its turn."""
         prepared = cache(lambda key: (finished := self.workspace.finished(key)) and finished.result)
-        for settings, candidate in probes:
+        for settings, candidate in self._probes:
             steps = candidate.plan.preparation
             if inspected := prepared(steps[0].key):
                 results = {step.key: prepared(step.key) for step in steps if prepared(step.key) is not None}
@@ -177,8 +178,9 @@ class Space:
                 except InputError as error:
                     raise InputError(f"sweep.space: with {settings_text(settings)}: {error}") from error
 
-    def identity(self, probes: list[tuple[Settings, Candidate]]) -> str:
+    @property
+    def identity(self) -> str:
         """Of a search that more trials may extend. The probes' steps stand for the study and its data."""
         sweep = {**asdict(self.sweep), "trials": None, "parallel": None, "order": list(self.sweep.space)}
-        steps = [sorted(candidate.plan.keys) for _, candidate in probes]
-        return digest([{**sweep, "objective": probes[0][1].scoring.objective.name}, steps])
+        steps = [sorted(candidate.plan.keys) for _, candidate in self._probes]
+        return digest([{**sweep, "objective": self.origin.scoring.objective.name}, steps])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from analysis.report.wording import number
@@ -10,7 +11,7 @@ from orchestrator.display import console
 from orchestrator.driver import Driver
 from orchestrator.execution.preparation import prepare
 from orchestrator.sweep.desk import DONE, OBJECTIVE, RUNG, RUNG_SCORE, SETTLED, Report
-from orchestrator.sweep.space import Candidate, Settings, Space
+from orchestrator.sweep.space import Candidate, Space
 from orchestrator.tracking.store import mlflow_key
 from trainers.errors import InputError
 
@@ -19,17 +20,11 @@ _MLFLOW_STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILL
 
 
 class Trials:
-    def __init__(
-        self,
-        space: Space,
-        probes: list[tuple[Settings, Candidate]],
-        driver: Driver,
-        claim: Callable[[Collection[str]], None],
-    ) -> None:
-        origin = probes[0][1]
+    def __init__(self, space: Space, driver: Driver, claim: Callable[[Collection[str]], None]) -> None:
+        origin = space.origin
         self.space, self.driver, self._claim = space, driver, claim
-        self.objective, self._key = origin.scoring.objective, space.identity(probes)
-        self._held_out = origin.scoring.held_out(origin.plan, driver.workspace)
+        self.objective, self._key = origin.scoring.objective, space.identity
+        self._sources = {step.label: step for step in origin.plan.preparation}
         self._rungs = origin.scoring.stopping_points(origin.scored) if space.sweep.asha else 0
         self._journal = driver.workspace.root / "sweeps" / f"{self._key}.json"
         records = self._journal.read_json() if self._journal.exists() else []
@@ -102,16 +97,21 @@ class Trials:
             candidate = self.space.candidate(settings)
             self._claim(candidate.plan.keys)
             prepare(candidate.plan, self.driver.workspace)
-            for name, rows in candidate.scoring.held_out(candidate.plan, self.driver.workspace).items():
-                if self._held_out.setdefault(name, rows) != rows:
-                    raise InputError(
-                        f"{name}: these settings hold out other rows, so trials would learn each other's "
-                        "test data. Give the file a split column, and drop no row."
-                    )
+            self._check_held_out(candidate)
         except InputError as error:
             return self._end(trial, "failed", str(error))
         self._live[index] = candidate
         self.driver.add(candidate.plan, trial.mlflow_run_id, f"trial {index} · ")
+
+    def _check_held_out(self, candidate: Candidate) -> None:
+        held_out = partial(candidate.scoring.held_out, workspace=self.driver.workspace)
+        for step in candidate.plan.preparation:
+            first = self._sources.setdefault(step.label, step)
+            if first.key != step.key and held_out(first) != held_out(step):
+                raise InputError(
+                    f"{step.label}: these settings hold out other rows, so trials would learn each other's "
+                    "test data. Give the file a split column, and drop no row."
+                )
 
     def _follow(self, trial: Trial) -> None:
         candidate, ledger = self._live[trial.number], self.driver.ledger

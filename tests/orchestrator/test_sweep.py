@@ -116,12 +116,25 @@ def test_a_trial_that_holds_out_other_rows_fails(esm, tmp_path, workspace, holdo
     assert "hold out other rows" in table(workspace)[1]["message"]
 
 
+def test_a_search_in_which_no_trial_finishes_keeps_the_earlier_best(
+    esm, tmp_path, workspace, holdover, heard
+):
+    def swept(lr):
+        sweep = {"arm": "sft", "search": "grid", "space": {"train.lr": {"choice": [lr, 2 * lr]}}}
+        study = write_study(tmp_path, esm, tasks={"a": {"path": "a.csv"}}, sweep=sweep)
+        outcome = holdover("sweep", study, "--workspace", workspace)
+        return outcome, (workspace / "studies/tiny/sweep/best.yaml").read_text()
+
+    (_, before), (failed, after) = swept(1e-3), swept(1e30)
+    assert after == before and (workspace / "studies/tiny/sweep/chosen/report.html").exists()
+    assert failed.status != 0 and "those of an earlier search" in " ".join(failed.err.split())
+
+
 def test_searches_that_differ_beyond_their_first_point_have_their_own_journals(esm, tmp_path):
     def identity(method, first):
         sweep = {"arm": "sft", "space": {"methods": {"choice": [{}, {method: None}]}}}
         study = write_study(tmp_path, esm, sweep=sweep, layers={"first": first, "last": 0})
-        searched = space.Space(read_study_file(str(study)), Workspace(tmp_path))
-        return searched.identity(searched.probe())
+        return space.Space(read_study_file(str(study)), Workspace(tmp_path)).identity
 
     assert len({identity(*own) for own in [("ewc", 0), ("l2sp", 0), ("l2sp", 1), ("l2sp", 1)]}) == 3
 
@@ -206,8 +219,8 @@ def test_every_bundled_study_with_a_method_has_a_sound_sweep(name, tmp_path, mon
     file = read_study_file(name)
     study = file.validated()
     if study.sweep or any(arm.chosen_methods for arm in study.arms.values()):
-        probes = space.Space(file, Workspace(tmp_path)).probe()
-        assert {run.arm for _, candidate in probes for run in candidate.plan.runs} == {study.sweep.arm}
+        origin = space.Space(file, Workspace(tmp_path)).origin
+        assert {run.arm for run in origin.plan.runs} == {study.sweep.arm}
 
 
 def test_on_ray_a_stopped_trial_frees_its_cores_and_a_failed_one_is_recorded(workspace, holdover):

@@ -50,6 +50,9 @@ class Method(Options):
     def check(self, model: ModelFacts, layers: LayerOptions) -> None:
         """Raises InputError if the method cannot work on this model. A study asks before it starts."""
 
+    def check_states(self, states: Mapping[str, Any], beside: Mapping[str, "Method"]) -> None:
+        """Raises InputError if it cannot go on from earlier stages' `states`. Both are by method name."""
+
     def extra_bytes(self, model: ModelFacts, layers: LayerOptions) -> int:
         """Device memory beyond plain training's, for `holdover plan`."""
         return 0
@@ -92,3 +95,8 @@ def check_together(methods: Sequence[Method]) -> None:
     for method in methods:
         if clash := [name for name in method.excludes if name in names]:
             raise InputError(f"{method.name} cannot be combined with {clash[0]}. Compare them as two arms.")
+
+
+def check_carried(methods: Sequence[Method], states: Mapping[str, Any]) -> None:
+    for method in methods:
+        method.check_states(states, {other.name: other for other in methods})

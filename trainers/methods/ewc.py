@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from trainers import workers
+from trainers.errors import InputError
 from trainers.learner import Learner
 from trainers.methods.base import Method
 from trainers.methods.pulling import following, pull
@@ -29,6 +30,21 @@ class Ewc(Method):
         self.require_range("examples", low=1)
         self._fisher: dict[str, torch.Tensor] = {}
         self._anchors: dict[str, torch.Tensor] = {}
+
+    def check_states(self, states: Mapping[str, Any], beside: Mapping[str, Any]) -> None:
+        """It knows only the weights that were trained: LoRA's adapters, or else the network's own."""
+        if not (fisher := states.get(self.name, {}).get("fisher")):
+            return
+        adapted, lora = any(".lora_" in weight for weight in fisher), beside.get("lora")
+        shape = states.get("lora", {}).get("shape") if adapted else None
+        if adapted != bool(lora) or (lora and shape != [lora.rank, lora.alpha]):
+            made = "with other adapters" if adapted else "without lora"
+            if shape:
+                made = "with lora of rank {} and alpha {}".format(*shape)
+            raise InputError(
+                f"the model's ewc state was made {made}, and protects no other weights. "
+                "Train in the same way, or remove ewc."
+            )
 
     def extra_bytes(self, model: ModelFacts, layers: LayerOptions) -> int:
         return 8 * model.text_parameters

@@ -1,5 +1,6 @@
 """ESM2's attention and GELU in fewer operations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,29 +14,37 @@ def intermediate(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
 def attention(
     self: Any,
     hidden_states: torch.Tensor,
-    attention_mask: torch.Tensor | None = None,
     *,
-    first_only: bool = False,
+    runs: Sequence[tuple[int, int]] = (),
+    firsts: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """With `first_only`, the result may hold just the first position."""
-    rotation = options.get("position_embeddings")
-    if rotation is None or self.is_decoder or self.config._attn_implementation != "sdpa":
-        return type(self).forward(self, hidden_states, attention_mask, **options)
-    rows, heads, width = len(hidden_states), self.num_attention_heads, self.attention_head_size
+    """Over one long row, which holds `runs` of so many sequences of such a length.
+
+    With `firsts`, the places where they begin, only those get a result.
+    """
+    if not runs:
+        return type(self).forward(self, hidden_states, **options)
+    heads, width = self.num_attention_heads, self.attention_head_size
     # Tiled over the heads, so that each product runs along whole rows, and not along one narrow head.
-    cos, sin = rotation
+    cos, sin = options["position_embeddings"]
     cos, sin = cos.tile(heads), torch.cat([-sin[..., : width // 2], sin[..., width // 2 :]], -1).tile(heads)
 
     def rotated(states: torch.Tensor) -> torch.Tensor:
-        swapped, length = states.unflatten(-1, (heads, 2, -1)).flip(-2).flatten(2), states.shape[1]
-        return (states * cos[:, :length]).addcmul_(swapped, sin[:, :length]).to(states.dtype)
+        swapped = states.unflatten(-1, (heads, 2, -1)).flip(-2).flatten(2)
+        return (states * cos).addcmul_(swapped, sin).to(states.dtype)
 
-    asking = hidden_states[:, :1] if first_only else hidden_states
-    parts = rotated(self.query(asking)), rotated(self.key(hidden_states)), self.value(hidden_states)
-    query, key, value = (part.view(rows, -1, heads, width).transpose(1, 2) for part in parts)
-    mask = None if attention_mask is None else attention_mask[:, :, : asking.shape[1]]
-    output = nn.functional.scaled_dot_product_attention(
-        query, key, value, mask, self.dropout if self.training else 0.0
-    )
-    return output.transpose(1, 2).flatten(2), None
+    def attend(rows: int, *parts: torch.Tensor) -> torch.Tensor:
+        query, key, value = (part.view(rows, -1, heads, width).transpose(1, 2) for part in parts)
+        output = nn.functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.dropout if self.training else 0.0
+        )
+        return output.transpose(1, 2).reshape(1, -1, heads * width)
+
+    counts, sizes = [rows for rows, _ in runs], [rows * length for rows, length in runs]
+    keys, values = rotated(self.key(hidden_states)).split(sizes, 1), self.value(hidden_states).split(sizes, 1)
+    if firsts is None:
+        queries = rotated(self.query(hidden_states)).split(sizes, 1)
+    else:  # The angle of a first position is zero.
+        queries = self.query(hidden_states[:, firsts]).split(counts, 1)
+    return torch.cat(list(map(attend, counts, queries, keys, values)), 1), None

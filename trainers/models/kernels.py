@@ -1,7 +1,7 @@
 """Faster forms of a model's own operations, equal to them up to rounding."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from types import MethodType
 from typing import Any
@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainers.models import esm, linear
+from trainers.models import esm, linear, llama
 from trainers.models.trust import own_roles
 
 _FUSED: dict[str, Callable[..., Any]] = {
     "transformers.models.esm.modeling_esm.EsmIntermediate": esm.intermediate,
     "transformers.models.esm.modeling_esm.EsmSelfAttention": esm.attention,
+    "transformers.models.llama.modeling_llama.LlamaRMSNorm": llama.norm,
+    "transformers.models.llama.modeling_llama.LlamaMLP": llama.mlp,
     "torch.nn.modules.linear.Linear": linear.forward,
 }
 
@@ -27,21 +29,12 @@ def use_fused_kernels(network: nn.Module) -> None:
 
 @contextmanager
 def first_position_only(trunk: Any) -> Iterator[None]:
-    """The last block computes only [CLS], beside the keys and values. That spares most of it."""
+    """The last block computes only [CLS], beside its attention. That spares most of it."""
     if own_roles(trunk.config) or trunk.config.model_type not in ("esm", "bert", "roberta", "xlm-roberta"):
         yield
         return
-    last = trunk.encoder.layer[-1].attention
-    with ExitStack() as hooks:
-        if last.self.forward.__func__ is esm.attention:
-            hooks.enter_context(
-                last.self.register_forward_pre_hook(
-                    lambda _, inputs, options: (inputs, {**options, "first_only": True}), with_kwargs=True
-                )
-            )
-        hooks.enter_context(
-            last.output.register_forward_pre_hook(lambda _, inputs: tuple(part[:, :1] for part in inputs))
-        )
+    output = trunk.encoder.layer[-1].attention.output
+    with output.register_forward_pre_hook(lambda _, inputs: tuple(part[:, :1] for part in inputs)):
         yield
 
 

@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN on AMD processors with AVX-512. There, torch's MKL has half its speed."""
+"""Linear layers through oneDNN on AMD processors with AVX-512. There, torch's MKL is slower."""
 
 import os
 from pathlib import Path
@@ -38,12 +38,23 @@ def product(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
+def _transposed(matrix: torch.Tensor) -> torch.Tensor:
+    """A copy, which oneDNN needs. Shuffling channels makes it with SIMD, where `.T.contiguous()` does not."""
+    channels_last = matrix.reshape(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return torch.channel_shuffle(channels_last, len(matrix)).view(-1, len(matrix))
+
+
+def weight_gradient(outer: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
+    """outerᵀ · states, over all their rows."""
+    outer, states = (part.reshape(-1, part.shape[-1]) for part in (outer, states))
+    return product(_transposed(outer), states.T) if _suits_onednn(states, outer.T) else outer.T @ states
+
+
 def add_weight_gradient(total: torch.Tensor, outer: torch.Tensor, states: torch.Tensor) -> None:
     """Adds outerᵀ · states, and makes no fp32 tensor of that size."""
     if _suits_onednn(states, total):
-        for part, own in zip(
-            total.split(_ROWS_ADDED_AT_ONCE), outer.T.split(_ROWS_ADDED_AT_ONCE), strict=True
-        ):
+        pieces = (whole.split(_ROWS_ADDED_AT_ONCE) for whole in (total, _transposed(outer)))
+        for part, own in zip(*pieces, strict=True):
             part.add_(product(own, states.T))
     elif states.dtype == total.dtype:
         total.addmm_(outer.T, states)
@@ -61,12 +72,12 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *outer: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (states, weight), rows = ctx.saved_tensors, outer[0].reshape(-1, outer[0].shape[-1])
+        states, weight = ctx.saved_tensors
         of_states, of_weight, of_bias = ctx.needs_input_grad
         return (
             product(outer[0], weight.T) if of_states else None,
-            product(rows.T, states.reshape(len(rows), -1).T) if of_weight else None,
-            rows.sum(0) if of_bias else None,
+            weight_gradient(outer[0], states) if of_weight else None,
+            outer[0].reshape(-1, len(weight)).sum(0) if of_bias else None,
         )
 
 

@@ -38,7 +38,7 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @contextmanager
-def _reading(what: str, folder: Path) -> Iterator[None]:
+def _loading(what: str, folder: Path) -> Iterator[None]:
     try:
         with quiet_transformers():
             yield
@@ -94,7 +94,7 @@ def max_tokens(config: Any, tokenizer: Any) -> int:
 def load_config(folder: Path) -> Any:
     from transformers import AutoConfig
 
-    with _reading("config", folder):
+    with _loading("config", folder):
         if json.loads((folder / "config.json").read_bytes()).get("model_type") == MLP:
             from trainers.models.mlp import MlpConfig
 
@@ -112,7 +112,7 @@ def load_config(folder: Path) -> Any:
 def load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer
 
-    with _reading("tokenizer", folder):
+    with _loading("tokenizer", folder):
         own_code = runs_own_code(Location(folder))
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=own_code)
     if not own_code:
@@ -135,7 +135,7 @@ def load_network(folder: Path, dropout: float | None = None, dtype: torch.dtype 
         for key, rate in text.to_dict().items():
             if ("dropout" in key or key.endswith("pdrop")) and type(rate) in (int, float):
                 setattr(text, key, float(dropout))
-    with _reading("weights", folder):
+    with _loading("weights", folder):
         network, report = network_class(config).from_pretrained(
             folder,
             config=config,

@@ -1,10 +1,10 @@
 """What a study takes over when its model comes from an earlier study."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from orchestrator.study.schema import Arm
 from trainers.errors import InputError, reading
+from trainers.methods.base import check_carried
 from trainers.models.manifest import read_manifest
 from trainers.storage import Location
 
@@ -19,7 +19,10 @@ def check_inheritance(folder: Location, tasks: Collection[str], arms: Mapping[st
         held = {name: own for name, own in outline.read_json().items() if own} if outline.exists() else {}
     warnings = []
     for name, arm in arms.items():
-        _check_fisher(name, arm, held)
+        try:
+            check_carried(arm.chosen_methods, held)
+        except InputError as error:
+            raise InputError(f"arms.{name}: {error}") from error
         warnings += [
             f"arms.{name}: the model has state of '{method}', which this arm does not use. "
             "It is passed on unchanged, and will not cover the new tasks."
@@ -33,17 +36,3 @@ def check_inheritance(folder: Location, tasks: Collection[str], arms: Mapping[st
             if earlier and method.carries_tasks and method.name not in held
         ]
     return warnings
-
-
-def _check_fisher(name: str, arm: Arm, held: Mapping[str, Any]) -> None:
-    """EWC knows only the weights that were trained: LoRA's adapters, or else the network's own."""
-    fisher, lora = held.get("ewc", {}).get("fisher"), arm.method_options.get("lora")
-    if not fisher or "ewc" not in arm.method_options:
-        return
-    before = held["lora"]["shape"] if any(".lora_" in weight for weight in fisher) else None
-    if before != (lora and [lora["rank"], lora["alpha"]]):
-        trained = "with lora of rank {} and alpha {}".format(*before) if before else "without lora"
-        raise InputError(
-            f"arms.{name}: the model's ewc state was made {trained}, and protects no other weights. "
-            "Train this arm in the same way, or remove ewc."
-        )

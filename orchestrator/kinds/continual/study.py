@@ -23,7 +23,7 @@ from trainers.models.source import locate_model
 from trainers.storage import Location
 
 _HERE = "orchestrator.kinds.continual"
-_PREPARE = Action("prepare", f"{_HERE}.actions:prepare_assay", "assay/1")
+PREPARE_ASSAY = Action("prepare", f"{_HERE}.actions:prepare_assay", "assay/1")
 _REPORT = Action("report", f"{_HERE}.report:findings", "continual-report/2")
 
 
@@ -107,4 +107,4 @@ class ContinualStudy(Study):
     def _assay_step(self, name: str, content: str, base: PinnedModel) -> Step:
         options = asdict(self.tasks[name])
         deciding = {**options, "path": None, "content": content, "model": base.identity}
-        return Step(_PREPARE, f"task {name}", deciding, {"options": options, "model": base.name})
+        return Step(PREPARE_ASSAY, f"task {name}", deciding, {"options": options, "model": base.name})

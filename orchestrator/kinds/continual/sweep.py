@@ -12,8 +12,8 @@ from analysis.continual.measures import history_scores
 from analysis.sweep.findings import Tradeoff
 from analysis.sweep.trials import Score
 from orchestrator.execution.jobs import Ledger
-from orchestrator.kinds.continual.study import ContinualStudy
-from orchestrator.steps import Plan, Run, Step
+from orchestrator.kinds.continual.study import PREPARE_ASSAY, ContinualStudy
+from orchestrator.steps import Run, Step
 from orchestrator.sweep.scoring import Scoring, validations
 from orchestrator.workspace import Finished, Workspace
 from trainers.data.assay import Assay
@@ -56,14 +56,11 @@ class KindScoring(Scoring[ContinualStudy]):
     def of_run(self, run: Run, ledger: Ledger) -> dict[str, float]:
         return _after(self.steps(run), ledger)
 
-    def held_out(self, plan: Plan, workspace: Workspace) -> dict[str, Any]:
-        stages = plan.distinct("train").values()
-        assays = {
-            step for stage in stages for name, step in stage.parents.items() if name.startswith("assay")
-        }
-        rows = {step.label: Assay.load(workspace.output_of(step.key)).rows for step in assays}
-        held = pc.field("split") != "train"
-        return {label: own.select(["item", "split"]).filter(held) for label, own in rows.items()}
+    def held_out(self, prepared: Step, workspace: Workspace) -> Any:
+        if prepared.action != PREPARE_ASSAY:
+            return None
+        rows = Assay.load(workspace.output_of(prepared.key)).rows
+        return rows.select(["item", "split"]).filter(pc.field("split") != "train")
 
     def check_stopping(self) -> None:
         if self.objective is _PLASTICITY:

@@ -4,7 +4,20 @@ import pytest
 import torch
 
 from tests.support import start_on_text, start_second
-from trainers import Ewc, Freeze, L2sp, Learner, Lora, Profile, Sdft
+from trainers import (
+    AssayOptions,
+    Ewc,
+    Freeze,
+    InputError,
+    L2sp,
+    Learner,
+    Lora,
+    Profile,
+    Sdft,
+    TrainOptions,
+    read_assay,
+    train_sequence,
+)
 from trainers.inference import predict_examples
 from trainers.loop import train_stage
 from trainers.models.layers import block_of
@@ -55,3 +68,12 @@ def test_it_combines_with_other_methods_in_any_order(esm, assay_file):
 
     torch.testing.assert_close(moved := trained(1), trained(-1), atol=1e-5, rtol=0)
     assert {block_of(name) for name in moved} == {0, 2}
+
+
+def test_a_sequence_refuses_ewc_state_that_was_made_on_other_weights(esm, assay_file):
+    learner, ewc = Learner.load(esm, device="cpu"), Ewc(examples=2)
+    assay = read_assay(AssayOptions(path=str(assay_file)), learner.encoder)
+    train_sequence(learner, {"first": assay}, TrainOptions(steps=1), methods=[ewc])
+    with pytest.raises(InputError, match="ewc state was made without lora"):
+        train_sequence(learner, {"second": assay}, TrainOptions(steps=1), methods=[ewc, Lora()])
+    assert [head.name for head in learner.head_specs] == ["first"]
