@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from trainers import workers
+from trainers.allocator import keep_freed_memory
 from trainers.batches import Batch, bundles, collate, group_by_length, on_device
 from trainers.data.encoding import SequenceEncoder
 from trainers.data.examples import Example
@@ -57,6 +58,7 @@ class Turn(NamedTuple):
 class Learner(nn.Module):
     def __init__(self, network: Any, tokenizer: Any, dropout: float | None = None) -> None:
         super().__init__()
+        keep_freed_memory()
         self.network: Any = network
         self.tokenizer = tokenizer
         self.heads = nn.ModuleList()
