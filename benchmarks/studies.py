@@ -24,14 +24,17 @@ def _study_file(folder: Path, **keys: object) -> Path:
 
 
 def overhead(folder: Path, rounds: int) -> None:
-    """One run of the three-assay study, against the time that its loops measure for steps and validations."""
+    """One run of the three-assay study, against the time that its loops and its scoring measure."""
     workspace = folder / "workspace"
-    cost = command_cost(*HOLDOVER, "run", _study_file(folder), "--workspace", workspace)
-    results = [json.loads(file.read_text()) for file in workspace.glob("artifacts/**/stage-*/result.json")]
-    loops = sum(result["seconds"] for result in results) / min(os.cpu_count(), 6)
-    print(
-        f"The whole study: {cost.seconds / loops:.2f}× its loops; {cost.seconds:.0f} s against {loops:.0f} s"
-    )
+    whole = command_cost(*HOLDOVER, "run", _study_file(folder), "--workspace", workspace).seconds
+
+    def seconds(steps: str) -> float:
+        results = workspace.glob(f"artifacts/**/{steps}-*/result.json")
+        return sum(json.loads(file.read_text())["seconds"] for file in results) / min(os.cpu_count(), 6)
+
+    loops = seconds("stage")
+    for name, bare in (("its loops", loops), ("its loops and scoring", loops + seconds("scores"))):
+        print(f"The whole study: {whole / bare:.2f}× {name}; {whole:.0f} s against {bare:.0f} s")
 
 
 def planning(folder: Path, rounds: int) -> None:

@@ -99,7 +99,9 @@ class _Loop:
         if checkpoints and (state := latest_checkpoint(checkpoints)):
             self.load_state_dict(state)
         else:
+            started = time.perf_counter()
             self.evaluate()
+            self.history.seconds += time.perf_counter() - started
         history, options = self.history, self.options
         while not self.finished:
             started = time.perf_counter()

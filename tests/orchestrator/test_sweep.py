@@ -117,7 +117,7 @@ def test_a_trial_that_holds_out_other_rows_fails(esm, tmp_path, workspace, holdo
 
 
 def test_a_search_in_which_no_trial_finishes_keeps_the_earlier_best(
-    esm, tmp_path, workspace, holdover, heard
+    esm, tmp_path, workspace, holdover, heard, monkeypatch
 ):
     def swept(lr):
         sweep = {"arm": "sft", "search": "grid", "space": {"train.lr": {"choice": [lr, 2 * lr]}}}
@@ -125,7 +125,9 @@ def test_a_search_in_which_no_trial_finishes_keeps_the_earlier_best(
         outcome = holdover("sweep", study, "--workspace", workspace)
         return outcome, (workspace / "studies/tiny/sweep/best.yaml").read_text()
 
-    (_, before), (failed, after) = swept(1e-3), swept(1e30)
+    _, before = swept(1e-3)
+    monkeypatch.setattr("orchestrator.kinds.continual.sweep.KindScoring.of_run", lambda *_: {})
+    failed, after = swept(2e-3)
     assert after == before and (workspace / "studies/tiny/sweep/chosen/report.html").exists()
     assert failed.status != 0 and "those of an earlier search" in " ".join(failed.err.split())
 

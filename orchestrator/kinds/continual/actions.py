@@ -1,5 +1,6 @@
 """What the steps of a continual study do."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,9 +75,9 @@ def train_jointly(context: StepContext, names: list[str], seed: int, **training:
 
 def score_stage(context: StepContext, tasks: int, micro_batch_size: MicroBatchSize) -> dict[str, Any]:
     learner = Learner.load(context.input("model") / "model", device=context.device)
-    assays = _assays(context, tasks)
+    assays, started = _assays(context, tasks), time.perf_counter()
     write_parquet(predict_assays(learner, assays, micro_batch_size), context.output / "predictions.parquet")
-    return {"classes": [assay.classes for assay in assays]}
+    return {"classes": [assay.classes for assay in assays], "seconds": time.perf_counter() - started}
 
 
 def score_ridge(context: StepContext) -> dict[str, Any]:
