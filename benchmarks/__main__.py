@@ -9,7 +9,7 @@ from pathlib import Path
 MODULES = {
     **dict.fromkeys(["meltome", "stability", "pythia", "smollm"], "training"),
     "scoring": "scoring",
-    "homology": "homology",
+    **dict.fromkeys(["homology", "growth"], "homology"),
     "soup": "merging",
     **dict.fromkeys(["planning", "reading", "overhead"], "studies"),
 }

@@ -3,9 +3,9 @@
 import copy
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,10 +20,8 @@ from trainers.batches import Batch, bundles, collate, group_by_length, on_device
 from trainers.data.encoding import SequenceEncoder
 from trainers.data.examples import Example
 from trainers.errors import InputError
-from trainers.models.attention import can_fuse, fused_attention
 from trainers.models.blocks import running_blocks
 from trainers.models.graphs import Graphs
-from trainers.models.kernels import first_position_only
 from trainers.models.layers import block_of
 from trainers.models.lm_head import has_lm_head, token_logits
 from trainers.models.loading import (
@@ -35,11 +33,12 @@ from trainers.models.loading import (
     quiet_transformers,
 )
 from trainers.models.manifest import HEADS, HeadSpec, read_manifest, write_manifest
-from trainers.models.packed import can_pack, cpu_states, gpu_states, packs_on_cpu, padded_again
+from trainers.models.packed import packs_on_cpu
 from trainers.models.source import model_files
 from trainers.settings import MicroBatchSize, Precision, TrainOptions
 from trainers.sharding import Pieces, Sharding, laid_out_like, whole
 from trainers.storage import Location
+from trainers.trunk import run_trunk
 
 # From this many parameters on, a GPU is kept busy without graphs, and compiling repays its minute.
 _LARGE, _LONG_STEPS = 200_000_000, 500
@@ -234,39 +233,16 @@ class Learner(nn.Module):
 
     def forward(self, batch: Batch, *, all_tokens: bool = True, blocks: Collection[int] = ()) -> "Forward":
         """Keeps the output of `blocks`. Without `all_tokens`, only what task heads read may be computed."""
-        run = partial(self._forward, batch, all_tokens, blocks)
+        first_only = not (all_tokens or blocks or self.causal or self._recomputed or self.compiled)
+        watched = {number: self.blocks[number] for number in blocks}
+
+        def run() -> Forward:
+            found = run_trunk(
+                self.network, batch, watched, causal=self.causal, first_only=first_only, graphs=self._graphs
+            )
+            return Forward(self, batch, *found)
+
         return self.sharding.run(run) if self.sharding else run()
-
-    def _forward(self, batch: Batch, all_tokens: bool, blocks: Collection[int]) -> "Forward":
-        # Under causal attention no real token can see the padding on its right.
-        mask = batch.mask.long() if batch.padded and not self.causal else None
-        options = {"use_cache": False} if self.causal else {}
-        trunk, kept = self.network.base_model, dict[int, torch.Tensor]()
-
-        def keep(block: int, module: nn.Module, inputs: Any, output: Any) -> None:
-            kept[block] = output[0] if isinstance(output, tuple) else output
-
-        config = self.network.config
-        flash = self.device.type == "cuda" and torch.is_autocast_enabled("cuda") and can_fuse(config)
-        with ExitStack() as hooks:
-            if flash and can_pack(config) and not blocks:
-                with fused_attention(config):
-                    return Forward(self, batch, gpu_states(trunk, batch, self._graphs), kept)
-            if flash and self.causal:
-                hooks.enter_context(fused_attention(config))
-                mask = batch.mask  # It is not read, but without one GPT-2 waits to look for padding.
-            for block in blocks:
-                hooks.enter_context(self.blocks[block].register_forward_hook(partial(keep, block)))
-            first_only = not (all_tokens or blocks or self.causal or self._recomputed or self.compiled)
-            if packs_on_cpu(trunk):
-                states = cpu_states(trunk, batch, first_only=first_only)
-                return Forward(
-                    self, batch, states, {at: padded_again(own, batch) for at, own in kept.items()}
-                )
-            if first_only:
-                hooks.enter_context(first_position_only(trunk))
-            output = trunk(input_ids=batch.tokens, attention_mask=mask, **options)
-        return Forward(self, batch, output.last_hidden_state, kept)
 
     def token_logits(self, states: torch.Tensor) -> torch.Tensor:
         return token_logits(self.network, states).float()
