@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Each is a function of its module. Imports come late, since a child inherits this process's peak memory.
 MODULES = {
-    **dict.fromkeys(["meltome", "stability", "pythia", "smollm"], "training"),
+    **dict.fromkeys(["meltome", "stability", "pythia", "smollm", "freeze"], "training"),
     "scoring": "scoring",
     **dict.fromkeys(["homology", "growth"], "homology"),
     "soup": "merging",

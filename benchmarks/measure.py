@@ -1,5 +1,6 @@
 """Interleaved timings. The peers' environment imports this too, so it needs only the standard library."""
 
+import gc
 import os
 import resource
 import subprocess
@@ -49,7 +50,9 @@ def serve(work: Callable[[], float]) -> None:
     sys.stdout = sys.stderr
     _report(0, resource.RUSAGE_SELF)
     for _ in sys.stdin:
-        _report(work(), resource.RUSAGE_SELF)
+        seconds = work()
+        gc.collect()  # Or this round's model would count in the next one's memory.
+        _report(seconds, resource.RUSAGE_SELF)
 
 
 @contextmanager
@@ -79,11 +82,11 @@ def interleaved(contenders: Mapping[str, Contender], rounds: int) -> dict[str, l
 
 
 def show_ratio(name: str, ours: Sequence[Cost], theirs: Sequence[Cost]) -> None:
-    """Their time over ours: the median of the rounds, and their range."""
+    """Their time over ours: the median of the rounds, and their range. Memory is the first round's."""
     ratios = [other.seconds / own.seconds for own, other in zip(ours, theirs, strict=True)]
     sides = [
         f"{median(cost.seconds for cost in costs):.1f} s"
-        + (f" and {gib:.2f} GiB" if (gib := max(cost.gib for cost in costs)) else "")
+        + (f" and {costs[0].gib:.2f} GiB (at most {max(c.gib for c in costs):.2f})" if costs[0].gib else "")
         for costs in (ours, theirs)
     ]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}, {len(ratios)} rounds"

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from benchmarks.measure import PEERS, Cost, data_folder, interleaved, show_ratio, waiting
 from trainers.models.source import locate_tokenizer
 
-ESM = "facebook/esm2_t6_8M_UR50D"
+ESM, SMOLLM = "facebook/esm2_t6_8M_UR50D", "HuggingFaceTB/SmolLM2-135M"
 GROUPED_TOGETHER = 50  # Trainer's length grouping sorts this many batches at a time.
 
 
@@ -78,7 +78,10 @@ def pythia(folder: Path, rounds: int) -> None:
 
 
 def smollm(folder: Path, rounds: int) -> None:
-    model = "HuggingFaceTB/SmolLM2-135M"
-    costs = _race(folder, rounds, model, _windows(model, 4, 2048), 2, "loop", "trainer", "loop freeze")
-    show_ratio("SmolLM2-135M at 2,048 tokens, against Trainer", costs[0], costs[1])
-    show_ratio("SmolLM2-135M with freeze, against our unconstrained run", costs[2], costs[0])
+    costs = _race(folder, rounds, SMOLLM, _windows(SMOLLM, 4, 2048), 2, "loop", "trainer")
+    show_ratio("SmolLM2-135M at 2,048 tokens, against Trainer", *costs)
+
+
+def freeze(folder: Path, rounds: int) -> None:
+    costs = _race(folder, rounds, SMOLLM, _windows(SMOLLM, 4, 2048), 2, "loop freeze", "loop")
+    show_ratio("SmolLM2-135M with freeze, against our unconstrained run", *costs)
