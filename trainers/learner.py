@@ -141,7 +141,9 @@ class Learner(nn.Module):
             )
         lengths = [len(example.tokens) for example in examples]
         bundled = bundles(lengths, together)
-        spare_padding = math.inf if packs_on_cpu(self.network.base_model) else None if self._can_pad else 0
+        spare_padding: float | None = None if self._can_pad else 0
+        if packs_on_cpu(self.network.base_model):
+            spare_padding = math.inf  # It is never computed.
 
         def passes(worker: int) -> list[list[list[int]]]:
             own = workers.share(bundled, worker)

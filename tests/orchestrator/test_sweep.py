@@ -221,8 +221,8 @@ def test_every_bundled_study_with_a_method_has_a_sound_sweep(name, tmp_path, mon
     file = read_study_file(name)
     study = file.validated()
     if study.sweep or any(arm.chosen_methods for arm in study.arms.values()):
-        origin = space.Space(file, Workspace(tmp_path)).origin
-        assert {run.arm for run in origin.plan.runs} == {study.sweep.arm}
+        probes = space.Space(file, Workspace(tmp_path))._probes
+        assert {run.arm for _, candidate in probes for run in candidate.plan.runs} == {study.sweep.arm}
 
 
 def test_on_ray_a_stopped_trial_frees_its_cores_and_a_failed_one_is_recorded(workspace, holdover):

@@ -21,12 +21,18 @@ if ONEDNN_IS_FASTER:
         os.environ.setdefault(cache, "64")
 
 
+def in_fp32_on_cpu(states: torch.Tensor, weight: torch.Tensor) -> bool:
+    return (
+        states.device.type == "cpu"
+        and states.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
 def _suits_onednn(states: torch.Tensor, weight: torch.Tensor) -> bool:
     return (
         ONEDNN_IS_FASTER
-        and states.device.type == "cpu"
-        and states.dtype == weight.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
+        and in_fp32_on_cpu(states, weight)
         and states.numel() * len(weight) >= FEWEST_PRODUCTS
     )
 

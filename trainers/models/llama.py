@@ -1,17 +1,14 @@
-"""Llama's norm and gated MLP on a CPU. They keep half as much for the backward pass, and make it anew."""
+"""Llama's norm and gated MLP on a CPU. They keep half as much for the backward pass, and make it anew.
+
+On a GPU the compiler fuses them.
+"""
 
 from typing import Any
 
 import torch
 from torch import nn
 
-from trainers.models.linear import product, weight_gradient
-
-
-def _in_fp32_on_cpu(states: torch.Tensor, weight: torch.Tensor) -> bool:
-    """On a GPU the compiler fuses these."""
-    exact = states.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return exact and states.device.type == "cpu"
+from trainers.models.linear import in_fp32_on_cpu, product, weight_gradient
 
 
 class _RmsNorm(torch.autograd.Function):
@@ -48,7 +45,7 @@ class _GatedProjection(torch.autograd.Function):
 
 
 def norm(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
-    if _in_fp32_on_cpu(hidden_states, self.weight):
+    if in_fp32_on_cpu(hidden_states, self.weight):
         return _RmsNorm.apply(hidden_states, self.weight, self.variance_epsilon)
     return type(self).forward(self, hidden_states)
 
@@ -56,6 +53,6 @@ def norm(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
 def mlp(self: Any, x: torch.Tensor) -> torch.Tensor:
     down = self.down_proj
     plain = type(down) is nn.Linear and down.bias is None and self.config.hidden_act == "silu"
-    if plain and _in_fp32_on_cpu(x, down.weight):
+    if plain and in_fp32_on_cpu(x, down.weight):
         return _GatedProjection.apply(self.gate_proj(x), self.up_proj(x), down.weight)
     return type(self).forward(self, x)

@@ -27,7 +27,7 @@ def packs_on_cpu(trunk: Any) -> bool:
     return trunk.encoder.layer[0].attention.self.forward.__func__ is esm.attention
 
 
-def _packed(trunk: Any, batch: Batch, spare: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+def _packed(trunk: Any, batch: Batch, spare: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The row's embeddings and positions, with a last sequence of `spare` tokens that nothing reads."""
     # ESM scales each row's embeddings by its share of masked tokens, so they come before the packing.
     embedded = trunk.embeddings(input_ids=batch.tokens, attention_mask=batch.mask).flatten(0, 1)
